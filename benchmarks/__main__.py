@@ -39,8 +39,7 @@ def machine():
 def beside_the_peers(results):
     rows = []
     for work, (target, added) in results.items():
-        ours, *peers = added.values()
-        ratio = min(peers) / ours
+        ratio = requests.advantage(added)
         verdict = f"{target}" if ratio >= target else f"{target}, **missed**"
         rows.append([work, *(f"{value:.1f}" for value in added.values()), f"**{ratio:.2f}**", verdict])
     return table(["Work", *added, "Fastest peer ÷ ours", "Target"], rows)

@@ -40,6 +40,29 @@ async def large_tokens(issuer, groups):
     return f"a token of {len(token):,} bytes", f"{first:,.0f} µs at first, then {seen:.1f} µs"
 
 
+async def other_requests(issuer):
+    """The requests that take a longer way than a tool call of revision 2026-07-28."""
+    older = {"mcp-protocol-version": "2025-11-25", "mcp-method": None, "mcp-name": None}
+    read = tool_call() | {"method": "resources/read", "params": {"uri": "incidents://1"}}
+    in_session, token = Response(headers={"Mcp-Session-Id": "0" * 32}), mint(issuer)
+    opening = request(token, **older)
+    await opening.to(ours(in_session, issuer.url))
+    sealed = dict(opening.sent[0]["headers"])[b"mcp-session-id"].decode()
+    kinds = {
+        "a tool call of 2025-11-25": (bare, request(token, **older)),
+        "the same in a session": (in_session, request(token, **older, **{"mcp-session-id": sealed})),
+        "a tool call from a browser": (bare, request(token, origin="https://mcp.example.com")),
+        "`resources/read`": (bare, request(token, read)),
+    }
+    return [(name, await with_and_without_policy(issuer, *kind)) for name, kind in kinds.items()]
+
+
+async def with_and_without_policy(issuer, app, sent):
+    guards = {"without": ours(app, issuer.url), "with": ours(app, issuer.url, policy=POLICY)}
+    added = await added_microseconds(guards, lambda: [sent] * 1000, baseline=app)
+    return f"{added['without']:.1f} µs, and {added['with']:.1f} µs with a policy"
+
+
 async def large_bodies(issuer, rows):
     message = tool_call(rows=[{"id": n, "title": f"Disk {n} is full", "open": True} for n in range(rows)])
     sent = request(mint(issuer), message)
@@ -121,6 +144,7 @@ async def measure():
     with DevIssuer() as issuer:
         issuer.add_client(CLIENT["client_id"], secret=CLIENT["client_secret"])
         return [
+            *await other_requests(issuer),
             *[await large_tokens(issuer, groups) for groups in (10, 225)],
             *[await large_bodies(issuer, rows) for rows in (18_000, 170_000)],
             await many_rules(issuer),

@@ -1,18 +1,29 @@
 """The CPU that each guard adds to a request."""
 
 from benchmarks.contenders import RESOURCE, SCOPE, ours, with_fastmcp, with_sdk
-from benchmarks.timing import added_microseconds, bare, request
+from benchmarks.timing import bare, request, timed_rounds
 from mcp_auth import Policy
 from mcp_auth.testing import DevIssuer
 
-POLICY = Policy(scopes={"write": "read"}, tools={"search": "read", "*_incident": "write"})
+POLICY = Policy(
+    scopes={"write": "read"},
+    tools={"search": "read", "*_incident": "write"},
+    resources={"incidents://*": "read"},
+)
 
 
 def mint(issuer, **options):
     return issuer.mint(RESOURCE, scopes=[SCOPE, "read"], expires_in=3600, **options)
 
 
+def advantage(added):
+    """The fastest peer's CPU, divided by ours."""
+    own, *peers = added.values()
+    return min(peers) / own
+
+
 async def compare(algorithm, make_requests, **settings):
+    """The round with the median advantage: the machine's speed drifts, so rounds must not be mixed."""
     with DevIssuer(algorithm=algorithm) as issuer:
         apps = {
             "mcp_auth": ours(bare, issuer.url, **settings),
@@ -20,7 +31,8 @@ async def compare(algorithm, make_requests, **settings):
             "SDK with PyJWT": with_sdk(bare, issuer.url, algorithm),
         }
         token = mint(issuer)
-        return await added_microseconds(apps, lambda: make_requests(issuer, token))
+        rounds = await timed_rounds(apps, lambda: make_requests(issuer, token))
+        return sorted(rounds, key=advantage)[len(rounds) // 2]
 
 
 def seen_before(issuer, token):

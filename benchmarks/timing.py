@@ -23,12 +23,12 @@ class Request:
     body: bytes
     status: int
 
-    async def to(self, app):
+    async def to(self, app, status=None):
         """Raises unless the answer has the expected status: a quick wrong answer is no result."""
         self.sent = []
         await app(self.scope.copy(), self._receive, self._send)
-        if self.sent[0]["status"] != self.status:
-            raise AssertionError(f"Expected {self.status}, got {self.sent}")
+        if self.sent[0]["status"] != (status or self.status):
+            raise AssertionError(f"Expected {status or self.status}, got {self.sent}")
 
     async def _receive(self):
         return {"type": "http.request", "body": self.body}
@@ -83,19 +83,24 @@ def request(token, message=None, *, status=200, scheme="Bearer", **more_headers)
     return Request(scope, body, status)
 
 
-async def added_microseconds(apps, make_requests, rounds=ROUNDS, baseline=bare):
-    """For each app, the median CPU a request takes beyond what `baseline` takes. One round warms up."""
-    samples = {name: [] for name in apps}
+async def timed_rounds(apps, make_requests, rounds=ROUNDS, baseline=bare):
+    """For each round and app, the CPU a request takes beyond what `baseline` takes. One more warms up."""
+    results = []
     for _ in range(rounds + 1):
         requests = make_requests()
-        base = await _microseconds(baseline, [Request(r.scope, r.body, 200) for r in requests])
-        for name, app in apps.items():
-            samples[name].append(await _microseconds(app, requests) - base)
-    return {name: median(values[1:]) for name, values in samples.items()}
+        base = await _microseconds(baseline, requests, 200)
+        results.append({name: await _microseconds(app, requests) - base for name, app in apps.items()})
+    return results[1:]
 
 
-async def _microseconds(app, requests):
+async def added_microseconds(apps, make_requests, **options):
+    """Each app's median."""
+    results = await timed_rounds(apps, make_requests, **options)
+    return {name: median(result[name] for result in results) for name in apps}
+
+
+async def _microseconds(app, requests, status=None):
     started = thread_time()
     for one in requests:
-        await one.to(app)
+        await one.to(app, status)
     return (thread_time() - started) / len(requests) * 1e6
