@@ -3,11 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from heapq import nlargest
 
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from .policy.operations import LIST_METHODS, LISTEN, Body
+from .policy.bodies import Body
+from .policy.operations import LIST_METHODS, LISTEN
 from .tokens.claims import Verified
 
 _NEVER_FORWARDED = frozenset({b"authorization", b"dpop", b"mcp-session-id"})
@@ -23,19 +25,23 @@ class Call:
     In `headers`, the values of a repeated header are joined by newlines, which no single value can hold.
     """
 
-    __slots__ = ("body", "headers", "receive", "scheme", "scope", "send", "session_id", "token", "verified")
+    __slots__ = ("body", "headers", "scheme", "scope", "send", "session_id", "token", "verified")
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: Scope, send: Send) -> None:
         self.scope = scope
-        self.receive = receive
         self.send = send
         self.scheme = self.token = b""
         self.verified: Verified | None = None
         self.body: Body | None = None
         self.session_id: bytes | None = None
-        self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        if len(self.headers) < len(scope["headers"]):
-            self.headers = _with_repeats(scope["headers"])
+        pairs = scope["headers"]
+        headers: dict[bytes, bytes] = dict(pairs)
+        self.headers = headers if len(headers) == len(pairs) else _with_repeats(pairs)
+
+    async def answer(self, response: ASGIApp, receive: Receive) -> None:
+        """Answer in the app's place."""
+        with suppress(OSError):  # the client has left
+            await response(self.scope, receive, self.send)
 
     def every(self, name: bytes) -> list[bytes]:
         return self.headers[name].split(b"\n") if name in self.headers else []
@@ -56,18 +62,18 @@ class Call:
         return headers
 
     def has_sessions(self) -> bool:
-        return all(version < _FIRST_WITHOUT_SESSIONS for version in self.every(b"mcp-protocol-version"))
+        return max(self.every(b"mcp-protocol-version") or [b""]) < _FIRST_WITHOUT_SESSIONS
 
     def listens(self) -> bool:
         if self.scope["method"] == "GET":
             return True
-        if self.body and self.body.methods:
-            return LISTEN in self.body.methods
+        if self.body and self.body.demand.methods:
+            return LISTEN in self.body.demand.methods
         return _LISTEN in self.headers.get(b"mcp-method", b"").split()
 
     def may_get_a_list(self) -> bool:
         """A resumed stream repeats answers to earlier requests."""
-        asks = self.body is not None and not LIST_METHODS.isdisjoint(self.body.methods)
+        asks = self.body is not None and not LIST_METHODS.isdisjoint(self.body.demand.methods)
         return asks or (b"last-event-id" in self.headers and self.scope["method"] == "GET")
 
     def secrets(self) -> Iterable[str]:

@@ -29,7 +29,7 @@ class Reporter:
 
     def admitted(self, call: Call) -> None:
         counts.admitted += 1
-        if get_current() or audit.isEnabledFor(logging.INFO):
+        if get_current() or audit.level <= logging.INFO:  # else nobody could be listening
             _record(call, "admitted", "ok")
 
     def refused(self, call: Call, refusal: Refusal) -> None:
@@ -71,10 +71,12 @@ def _record(call: Call, outcome: str, reason: str) -> None:
 
 def _operation(call: Call) -> str:
     """From the body where the policy read it. Otherwise only the HTTP method is sure."""
-    if not (call.body and call.body.methods):
+    if not (call.body and call.body.demand.methods):
         return str(call.scope.get("method", "WEBSOCKET"))
-    named = [f"{operation.method} {operation.name}" for operation in call.body.operations]
-    named += sorted(set(call.body.methods) - {operation.method for operation in call.body.operations})
+    named = [f"{operation.method} {operation.name}" for operation in call.body.demand.operations]
+    named += sorted(
+        set(call.body.demand.methods) - {operation.method for operation in call.body.demand.operations}
+    )
     # Only the verified token is hidden, and each name is cut apart, so a caller cannot hide what it ran.
     token = [call.token.decode()]
     return ", ".join(redact(name, token) for name in dict.fromkeys(named))

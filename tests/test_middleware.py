@@ -227,6 +227,19 @@ async def test_a_bug_in_the_guard_refuses_and_logs_no_token(guarded, monkeypatch
     assert token not in caplog.text
 
 
+async def test_a_failure_to_send_a_refusal_does_not_carry_the_bug_to_the_servers_log(guarded, monkeypatch):
+    server = guarded()
+
+    async def send(message):
+        raise RuntimeError
+
+    monkeypatch.setattr("mcp_auth.tokens.verifier.peek", {}.__getitem__)
+    headers = [(b"authorization", f"Bearer {server.mint()}".encode())]
+    with pytest.raises(RuntimeError) as raised:
+        await server.guard({"type": "http", "method": "POST", "path": "/mcp", "headers": headers}, None, send)
+    assert (raised.value.__context__, server.runs) == (None, [])
+
+
 async def test_an_error_in_the_app_is_the_apps_own(guarded):
     async def app(scope, receive, send):
         raise ZeroDivisionError

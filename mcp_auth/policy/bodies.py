@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
+import msgspec
 from starlette.types import Message, Receive
 
 from ..errors import Refusal
 from ..reasons import Reason
+from .operations import Demand
 
 
 def _is_utf_8(content_type: bytes) -> bool:
@@ -18,37 +20,51 @@ def _is_utf_8(content_type: bytes) -> bool:
     )
 
 
-async def receive_body(headers: Mapping[bytes, bytes], receive: Receive, limit: int) -> bytes:
-    # The app would read other bytes, or other characters, than we do.
-    coding = headers.get(b"content-encoding")
-    if coding is not None and coding.strip().lower() != b"identity":
+def _check_plain(headers: Mapping[bytes, bytes]) -> None:
+    """Otherwise the app would read other bytes, or other characters, than we do."""
+    coding = headers.get(b"content-encoding", b"identity")
+    if coding.strip().lower() != b"identity":
         raise Refusal(Reason.MALFORMED_BODY, content_encoding=coding)
     content_type = headers.get(b"content-type", b"")
-    if content_type != b"application/json" and not _is_utf_8(content_type):
+    if not _is_utf_8(content_type):
         raise Refusal(Reason.MALFORMED_BODY, content_type=content_type)
-    length = headers.get(b"content-length", b"")
-    if length.isdigit() and float(length) > limit:
+
+
+async def receive_body(headers: Mapping[bytes, bytes], receive: Receive, limit: int) -> bytes:
+    if b"content-encoding" in headers or headers.get(b"content-type") != b"application/json":
+        _check_plain(headers)
+    length = headers.get(b"content-length", b"")  # under 1,000 bytes, the count below is soon enough
+    if len(length) > 3 and length.isdigit() and float(length) > limit:
         raise Refusal(Reason.BODY_TOO_LARGE, limit=limit, received=length)
 
-    chunks, size = [], 0
-    while True:
-        message = await receive()
-        if message["type"] != "http.request":
-            raise Refusal(Reason.MALFORMED_BODY, cause="the client left before it was sent")
-        chunk = message.get("body", b"")
-        chunks.append(chunk)
+    chunks: list[bytes] = []
+    size = 0
+    while (message := await receive())["type"] == "http.request":
+        chunk: bytes = message.get("body", b"")
         size += len(chunk)
         if size > limit:
             raise Refusal(Reason.BODY_TOO_LARGE, limit=limit)
         if not message.get("more_body"):
-            return b"".join(chunks)
+            return b"".join([*chunks, chunk]) if chunks else chunk
+        chunks.append(chunk)
+    raise Refusal(Reason.MALFORMED_BODY, cause="the client left before it was sent")
 
 
-def replay(body: bytes, receive: Receive) -> Receive:
-    """Gives `body`, and then whatever comes next: the client's disconnect."""
-    pending: list[Message] = [{"type": "http.request", "body": body, "more_body": False}]
+class Body(msgspec.Struct):
+    """A body that has been read. `content` is what the app is to get."""
 
-    async def receive_again() -> Message:
-        return pending.pop() if pending else await receive()
+    content: bytes
+    request_id: str | int | None
+    demand: Demand
+    rest: Receive
+    given: bool = False
 
-    return receive_again
+    def __repr__(self) -> str:
+        return "<Body>"  # the app's `receive` shows it
+
+    async def receive(self) -> Message:
+        """Gives the content, and then whatever comes next: the client's disconnect."""
+        if self.given:
+            return await self.rest()
+        self.given = True
+        return {"type": "http.request", "body": self.content, "more_body": False}

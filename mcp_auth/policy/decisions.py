@@ -10,7 +10,7 @@ from ..principal import Principal
 from ..reasons import Reason
 from ..scopes import OFFLINE_ACCESS, check_scope
 from ..settings import Settings
-from .operations import COMPLETE, Operation
+from .operations import COMPLETE, Demand, Operation
 from .rule import ClaimRule, Rule, strictest
 from .rules import Check, Kind, Policy
 from .tables import ResourceTable
@@ -27,30 +27,32 @@ class Decider:
         if unmet := _unmet_claim(self.policy.required, principal):
             raise _claim_refusal(unmet, principal)
 
-    def check_rules(self, principal: Principal, operations: Sequence[Operation]) -> None:
-        """First what no login could change; then one challenge that names all that is needed."""
+    def demand(self, methods: Sequence[str], operations: Sequence[Operation]) -> Demand:
+        """What these take together, whoever asks."""
         rules = []
         for operation in operations:
             rule = self.policy.rule_for(operation.kind, operation.name, operation.method == COMPLETE)
             if rule is None or rule.acr == ():
-                raise Refusal(Reason.NO_RULE, kind=operation.kind, received=operation.name)
-            if rule.claims and (unmet := _unmet_claim(rule, principal)):
-                raise _claim_refusal(unmet, principal)
+                return Demand(methods, operations, self._scopes, Rule(), closed=operation)
             rules.append(rule)
         rule = rules[0] if len(rules) == 1 else strictest(rules)
-        if rule.max_age or rule.acr is not None:
-            self._check_login(rule, principal)
-        self.check_scopes(principal, rule.scopes)
+        return Demand(methods, operations, self._scopes | rule.scopes, rule)
 
-    def check_scopes(self, principal: Principal, scopes: frozenset[str] = frozenset()) -> None:
-        if not (self._scopes <= principal.scopes and scopes <= principal.scopes):
-            needed = self._scopes | scopes
-            raise Refusal(
-                Reason.INSUFFICIENT_SCOPE,
-                scopes=needed,
-                expected=sorted(needed),
-                received=sorted(principal.scopes),
-            )
+    def check_demand(self, principal: Principal, demand: Demand) -> None:
+        """First what no login could change; then one challenge that names all that is needed."""
+        if demand.closed is not None:
+            raise Refusal(Reason.NO_RULE, kind=demand.closed.kind, received=demand.closed.name)
+        rule = demand.rule
+        if rule.claims and (unmet := _unmet_claim(rule, principal)):
+            raise _claim_refusal(unmet, principal)
+        if rule.max_age is not None or rule.acr is not None:
+            self._check_login(rule, principal)
+        if not demand.scopes <= principal.scopes:
+            raise _scope_refusal(demand.scopes, principal)
+
+    def check_scopes(self, principal: Principal) -> None:
+        if not self._scopes <= principal.scopes:
+            raise _scope_refusal(self._scopes, principal)
 
     async def run_check(self, check: Check, principal: Principal, operations: Sequence[Operation]) -> None:
         """The policy's own function. Any outcome that is not a clear yes refuses."""
@@ -67,7 +69,8 @@ class Decider:
             raise Refusal(Reason.DENIED, cause=str(denial)) from None
         except Exception as error:
             raise Refusal(Reason.CHECK_FAILED, cause=whereabouts(error)) from None
-        self.check_scopes(principal, frozenset(demanded - {OFFLINE_ACCESS}))
+        if not (needed := self._scopes | (demanded - {OFFLINE_ACCESS})) <= principal.scopes:
+            raise _scope_refusal(needed, principal)
 
     def shows(self, principal: Principal, kind: Kind, name: str, template: bool) -> bool:
         """Whether a list keeps this entry."""
@@ -120,6 +123,12 @@ def _unmet_claim(rule: Rule, principal: Principal) -> ClaimRule | None:
         if not principal.claims.holds(claim.path, claim.values):
             return claim
     return None
+
+
+def _scope_refusal(needed: frozenset[str], principal: Principal) -> Refusal:
+    return Refusal(
+        Reason.INSUFFICIENT_SCOPE, scopes=needed, expected=sorted(needed), received=sorted(principal.scopes)
+    )
 
 
 def _claim_refusal(claim: ClaimRule, principal: Principal) -> Refusal:

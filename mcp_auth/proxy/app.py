@@ -70,7 +70,7 @@ class Proxy:
         else:
             app = partial(answer_failures, partial(self._upstream.forward, current_principal()))
 
-        if Call(scope, receive, send).listens():
+        if Call(scope, send).listens():
             await ListeningStream(receive, send, self._drained).run(app, scope)
         else:
             await app(scope, receive, send)

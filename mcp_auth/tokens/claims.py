@@ -28,6 +28,12 @@ class Verified:
     key_thumbprint: str | None
     until: float
     weight: int = 0
+    _owner: bytes = b""
+
+    def owner(self) -> bytes:
+        """What sessions are sealed to, which is the same for each of the caller's tokens."""
+        self._owner = self._owner or self.principal.key("session").encode()
+        return self._owner
 
 
 def is_time(value: object) -> TypeGuard[float]:

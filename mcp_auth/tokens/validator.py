@@ -37,7 +37,7 @@ class Validator:
     async def validate(self, token: bytes) -> Verified:
         """Raises a `Refusal` unless the token is valid and not revoked. Its binding is not checked."""
         digest = sha256(token).digest()
-        if self.store:
+        if self.store is not None:
             await self.store.catch_up()
         now = time.time()
         verified = self._verifier.cached(digest, now) or await self._verifier.verify(token, digest)

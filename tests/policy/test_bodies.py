@@ -209,7 +209,14 @@ PARAMS = st.one_of(
     objects(member("notifications", objects(member("resourceSubscriptions", NAMES.map("[{}]".format))))),
 )
 MESSAGES = objects(member("method", st.sampled_from(METHODS).map('"{}"'.format)), member("params", PARAMS))
-BODIES = MESSAGES | st.lists(MESSAGES, min_size=1, max_size=2).map(lambda batch: f"[{','.join(batch)}]")
+PLAIN_CALLS = objects(
+    st.just('"jsonrpc": "2.0"'),
+    st.sampled_from(['"id": 1', '"id": "a"', '"id": -0', '"id": 1.0']),
+    member("method", st.sampled_from([*METHODS[:2] * 4, "ping"]).map('"{}"'.format)),
+    member("params", objects(member("name", NAMES), st.just('"arguments": {"name": "write"}'))),
+)
+BATCHES = st.lists(MESSAGES, min_size=1, max_size=2).map(lambda batch: f"[{','.join(batch)}]")
+BODIES = MESSAGES | PLAIN_CALLS | BATCHES
 LIES = st.sampled_from([{}, {}, {"Mcp-Name": "read"}, {"Mcp-Method": "ping"}])
 READINGS = [
     dict,
@@ -237,7 +244,7 @@ def test_whatever_reaches_the_app_is_allowed_under_every_reading():
         server = Guarded(issuer, policy=POLICY)
         token, statuses = server.mint(), set()
 
-        @settings(max_examples=600)
+        @settings(max_examples=900)
         @given(BODIES, LIES, st.integers(1, 200))
         def holds(body, headers, size):
             server.runs.clear()

@@ -97,7 +97,7 @@ def _walk(
 
 def _judge(decider: Decider, principal: Principal, operation: Operation) -> Refusal | None:
     try:
-        decider.check_rules(principal, [operation])
+        decider.check_demand(principal, decider.demand([operation.method], [operation]))
     except Refusal as refusal:
         return refusal
     return None

@@ -1,0 +1,87 @@
+"""A plain tool call, whose demand is remembered by its name."""
+
+import asyncio
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from starlette.responses import Response
+
+from mcp_auth import MCPAuthMiddleware, Policy
+from mcp_auth.testing import DevIssuer
+from tests.harness import Exchange, Guarded, bearer, call, reason
+from tests.policy.test_bodies import PLAIN_CALLS, POLICY
+
+
+async def test_each_caller_and_each_guard_is_judged_anew(guarded):
+    policy = Policy(tools={"t": {"scopes": "w", "claims": {"sub": "alice"}}})
+    server, other = guarded(policy=policy, scopes="use"), guarded(policy=Policy(tools={}))
+    for _ in range(2):
+        await server.admits(server.mint(scopes="use w"), call("t"))
+        await server.refuses(403, "insufficient_scope", server.mint(scopes="use"), call("t"))
+        await server.refuses(403, "insufficient_scope", server.mint(scopes="w"), call("t"))
+        await server.refuses(403, "claim_rule", server.mint(scopes="use w", subject="bob"), call("t"))
+        await other.refuses(403, "no_rule", other.mint(scopes="use w"), call("t"))
+
+
+@pytest.mark.parametrize("lie", [{"Mcp-Name": "write"}, {"Mcp-Method": "ping"}])
+async def test_headers_must_agree_with_a_name_that_was_seen_before(guarded, lie):
+    server = guarded(policy=POLICY)
+    honest = {"Mcp-Method": "tools/call", "Mcp-Name": "read"}
+    await server.admits(server.mint(), call("read"), headers=honest)
+    body = call("read") | {"id": "seven"}
+    response = await server.refuses(400, "header_mismatch", server.mint(), body, headers=honest | lie)
+    assert response.json()["id"] == "seven"
+
+
+async def test_arguments_pass_byte_for_byte_and_only_the_judged_name_does(guarded):
+    server = guarded(policy=POLICY)
+    arguments = b'{ "a":1.10, "a" : 1e400,"\\u00e9":"\xc3\xa9" }'
+    body = b'{"jsonrpc":"2.0","id":12345678901234567890123,"method":"tools/call","params":{%s}}'
+    judged = b'"name":"read","arguments":%s' % arguments
+    assert (await server.admits(server.mint(), body % (b'"name":"write",' + judged))).body == body % judged
+
+
+@pytest.mark.parametrize("more", [{}, {"arguments": None}, {"_meta": {}}, {"task": {"ttl": 1}}], ids=str)
+async def test_no_member_is_added_or_lost(guarded, more):
+    server = guarded(policy=POLICY)
+    message = call("read") | {"params": {"name": "read", **more}}
+    for sent in (message, message | {"extension": 1}):
+        assert json.loads((await server.admits(server.mint(), sent)).body) == sent
+
+
+async def test_the_apps_receive_does_not_show_the_body(guarded):
+    server, shown = guarded(policy=POLICY), []
+
+    async def app(scope, receive, send):
+        shown.append(repr(receive))
+        await Response()(scope, receive, send)
+
+    body = json.dumps(call("read", password="hunter2")).encode()
+    await Exchange(MCPAuthMiddleware(app, server.settings), bearer(server.mint()), body=body).task
+    assert "hunter2" not in shown[0]
+
+
+def test_a_plain_call_fares_as_it_does_when_read_in_full():
+    names = st.sampled_from([None, "read", "write", "=?base64?cmVhZA==?="])
+    methods = st.sampled_from([None, "tools/call", "tools/call", "ping"])
+    with DevIssuer() as issuer, asyncio.Runner() as runner:
+        server = Guarded(issuer, policy=POLICY)
+        token, statuses = server.mint(), set()
+
+        def fate(body, headers):
+            server.runs.clear()
+            response = runner.run(server.send(token, body.encode(), headers=headers))
+            statuses.add(response.status_code)
+            seen = [json.loads(run.body) for run in server.runs]
+            return seen or (response.status_code, reason(response), response.json().get("id"))
+
+        @settings(max_examples=400)
+        @given(PLAIN_CALLS, methods, names)
+        def holds(body, method, name):
+            headers = {key: value for key, value in [("Mcp-Method", method), ("Mcp-Name", name)] if value}
+            assert fate(body, headers) == fate(body + " " * 20_000, headers)  # too large to be plain
+
+        holds()
+    assert statuses == {200, 400, 403}
