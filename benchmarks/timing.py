@@ -26,7 +26,9 @@ class Request:
     async def to(self, app, status=None):
         """Raises unless the answer has the expected status: a quick wrong answer is no result."""
         self.sent = []
-        await app(self.scope.copy(), self._receive, self._send)
+        # A server makes the names anew for each request, so none has its hash worked out yet.
+        headers = [(name.lower(), value) for name, value in self.scope["headers"]]
+        await app({**self.scope, "headers": headers}, self._receive, self._send)
         if self.sent[0]["status"] != (status or self.status):
             raise AssertionError(f"Expected {status or self.status}, got {self.sent}")
 
