@@ -3,10 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from heapq import nlargest
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Scope, Send
 
 from .policy.bodies import Body
 from .policy.operations import LIST_METHODS, LISTEN
@@ -37,11 +36,6 @@ class Call:
         pairs = scope["headers"]
         headers: dict[bytes, bytes] = dict(pairs)
         self.headers = headers if len(headers) == len(pairs) else _with_repeats(pairs)
-
-    async def answer(self, response: ASGIApp, receive: Receive) -> None:
-        """Answer in the app's place."""
-        with suppress(OSError):  # the client has left
-            await response(self.scope, receive, self.send)
 
     def every(self, name: bytes) -> list[bytes]:
         return self.headers[name].split(b"\n") if name in self.headers else []

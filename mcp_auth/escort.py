@@ -28,9 +28,9 @@ class Escort:
         self._decider = decider
         self._sessions = sessions
         self._reporter = reporter
-        self._accepted_host = b""
+        self._accepted_host = b""  # where the app last answered anyone with 200, so no 421 needs explaining
 
-    def is_needed(self, call: Call) -> bool:
+    def has_nothing_to_do(self, call: Call) -> bool:
         """Outside a session, the reply to a tool call holds no session id or list, and ends by itself.
 
         A caller that lies about an unread body can earn an unsealed id, which we would refuse.
@@ -40,10 +40,10 @@ class Escort:
         else:
             calls_a_tool = call.headers.get(b"mcp-method") == b"tools/call"
         return (
-            not calls_a_tool
-            or call.scope["method"] != "POST"
-            or call.session_id is not None
-            or call.headers.get(b"host") != self._accepted_host  # so there may be a 421 to explain
+            calls_a_tool
+            and call.scope["method"] == "POST"
+            and call.session_id is None
+            and call.headers.get(b"host") == self._accepted_host
         )
 
     def run(

@@ -1,5 +1,7 @@
 """The guard. The numbered steps are every request's way."""
 
+from contextlib import suppress
+
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
@@ -24,6 +26,13 @@ from .reports import Reporter
 from .settings import Settings
 from .tokens.revocation import choose_target
 from .tokens.validator import Validator
+
+
+class _Answered(Exception):
+    """The request is for the guard itself, which is no refusal."""
+
+    def __init__(self, answer: ASGIApp) -> None:
+        self.answer = answer
 
 
 class MCPAuthMiddleware:
@@ -61,13 +70,13 @@ class MCPAuthMiddleware:
 
             # 2. Metadata is public.
             if "/.well-known/" in scope["path"] and (answer := self._metadata.answer(scope["path"])):
-                return await call.answer(answer, receive)
+                raise _Answered(answer)
 
             # 3. The page's origin, and its preflight, which carries no token.
             if b"origin" in call.headers:
                 call.send = readable_from(self._origins.check(call.every(b"origin")), send)
                 if scope["method"] == "OPTIONS" and b"access-control-request-method" in call.headers:
-                    return await call.answer(self._origins.preflight, receive)
+                    raise _Answered(self._origins.preflight)
 
             # 4. One credential.
             call.scheme, call.token = take_credential(
@@ -87,20 +96,22 @@ class MCPAuthMiddleware:
                 self._decider.check_required_claims(principal)
             if policy.reads_bodies:
                 content = await receive_body(call.headers, receive, self._max_body_bytes)
-                call.body = body = self._bodies.read(content, scope["method"], call.headers, receive)
+                call.body = self._bodies.read(content, scope["method"], call.headers, receive)
                 del content  # it may be large, and the app gets a copy
-                self._decider.check_demand(principal, body.demand)
+                self._decider.check_demand(principal, call.body.demand)
                 if policy.check is not None:
-                    await self._decider.run_check(policy.check, principal, body.demand.operations)
-                receive = body.receive
+                    await self._decider.run_check(policy.check, principal, call.body.demand.operations)
+                receive = call.body.receive
             else:
                 self._decider.check_scopes(principal)
 
             # 7. Its session is its own.
             if b"mcp-session-id" in call.headers and call.has_sessions():
                 call.session_id = self._sessions.unseal(call.every(b"mcp-session-id"), verified.owner())
+        except _Answered as answered:
+            answer = answered.answer
         except Exception as error:
-            refusal = self._refuse(call, error)
+            answer = self._refuse(call, error)
         else:
             # 8. The token is taken out of the request, the principal is put in, and the app runs.
             self._reporter.admitted(call)
@@ -113,17 +124,18 @@ class MCPAuthMiddleware:
             if self._sdk_var is not None:
                 outer_user = self._sdk_var.set(self._sdk_user)
             try:
-                if self._escort.is_needed(call):
-                    return await self._escort.run(self.app, call, verified, scope, receive)
-                return await self.app(scope, receive, call.send)
+                if self._escort.has_nothing_to_do(call):
+                    return await self.app(scope, receive, call.send)
+                return await self._escort.run(self.app, call, verified, scope, receive)
             finally:
                 grant.end()
                 context.grant_var.reset(outer_grant)
                 if self._sdk_var is not None:
                     self._sdk_var.reset(outer_user)
 
-        # Outside the handler, or a failure to send would have the server log that error too.
-        await call.answer(refusal, receive)
+        # Outside the handlers, or a failure to send would have the server log their error too.
+        with suppress(OSError):  # the client has left
+            await answer(scope, receive, call.send)
 
     def _refuse(self, call: Call, error: Exception) -> ASGIApp:
         if not isinstance(error, Refusal):

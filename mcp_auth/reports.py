@@ -29,7 +29,7 @@ class Reporter:
 
     def admitted(self, call: Call) -> None:
         counts.admitted += 1
-        if get_current() or audit.level <= logging.INFO:  # else nobody could be listening
+        if get_current() or audit.level <= logging.INFO:  # a trace, or an audit trail
             _record(call, "admitted", "ok")
 
     def refused(self, call: Call, refusal: Refusal) -> None:

@@ -240,6 +240,18 @@ async def test_a_failure_to_send_a_refusal_does_not_carry_the_bug_to_the_servers
     assert (raised.value.__context__, server.runs) == (None, [])
 
 
+async def test_a_failure_to_send_metadata_starts_no_second_response(guarded):
+    sent, path = [], httpx.URL(METADATA_URL).path
+
+    async def send(message):
+        sent.append(message["status"])
+        raise RuntimeError
+
+    with pytest.raises(RuntimeError):
+        await guarded().guard({"type": "http", "method": "GET", "path": path, "headers": []}, None, send)
+    assert sent == [200]
+
+
 async def test_an_error_in_the_app_is_the_apps_own(guarded):
     async def app(scope, receive, send):
         raise ZeroDivisionError

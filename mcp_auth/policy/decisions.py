@@ -27,7 +27,7 @@ class Decider:
         if unmet := _unmet_claim(self.policy.required, principal):
             raise _claim_refusal(unmet, principal)
 
-    def demand(self, methods: Sequence[str], operations: Sequence[Operation]) -> Demand:
+    def demand(self, methods: list[str], operations: Sequence[Operation]) -> Demand:
         """What these take together, whoever asks."""
         rules = []
         for operation in operations:

@@ -26,10 +26,13 @@ class Operation(msgspec.Struct, frozen=True):
 
 
 class Demand(msgspec.Struct, frozen=True):
-    """What a body asks for, and what that takes: `scopes`, and the rest of `rule`."""
+    """What a body asks for, and what that takes: `scopes`, and the rest of `rule`.
 
-    methods: Sequence[str]
+    With a `closed` operation, which nobody may use, neither is worked out and the body is refused.
+    """
+
+    methods: list[str]
     operations: Sequence[Operation]
     scopes: frozenset[str]
     rule: Rule
-    closed: Operation | None = None  # one that nobody may use
+    closed: Operation | None = None

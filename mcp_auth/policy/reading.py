@@ -40,29 +40,37 @@ _write = msgspec.json.Encoder().encode
 class BodyReader:
     def __init__(self, decider: Decider) -> None:
         self._decider = decider
-        self._names_decide = decider.policy.check is None  # a check function sees the arguments too
+        self._policy = decider.policy
         self._demand_of = lru_cache(maxsize=2048)(self._read_name)
 
     def read(self, content: bytes, http_method: str, headers: Mapping[bytes, bytes], rest: Receive) -> Body:
         """Raises a `Refusal` if it is unclear what the body asks for."""
         sent_method, sent_name = headers.get(b"mcp-method"), headers.get(b"mcp-name")
         if not content and http_method != "POST" and sent_name is None:
-            return Body(content, None, self._decider.demand((), ()), rest)
+            return Body(content, None, self._decider.demand([], []), rest)
         try:
             if not content.isascii():
                 content.decode()  # msgspec does not check what it skips
-            if self._names_decide and len(content) <= _MAX_PLAIN_BYTES:
+            if (
+                (sent_method is None or sent_method == b"tools/call")
+                and len(content) <= _MAX_PLAIN_BYTES
+                and self._policy.check is None  # which would see the arguments
+            ):
                 try:
                     call = _read_plain_call(content)
-                    demand = self._demand_of(call.params.name, sent_method, sent_name)
-                    return Body(_write(call), call.id, demand, rest)  # with no duplicate key
+                    name = call.params.name
+                    if sent_name is None or sent_name == name.encode():
+                        return Body(
+                            _write(call), call.id, self._demand_of(name), rest
+                        )  # with no duplicate key
                 except (msgspec.ValidationError, Refusal):
                     pass  # the full reading takes it, or says why not
             return Body(*Messages(self._decider, sent_method, sent_name).read(content), rest)
         except (ValueError, RecursionError) as error:
             raise Refusal(Reason.MALFORMED_BODY, cause=type(error).__name__) from None
 
-    def _read_name(self, name: str, sent_method: bytes | None, sent_name: bytes | None) -> Demand:
+    def _read_name(self, name: str) -> Demand:
+        """Asks the full reading, the only judge, which refuses a name that `Mcp-Name` must encode."""
         call = _PlainCall("2.0", 0, "tools/call", _PlainParams(name))
-        _, _, demand = Messages(self._decider, sent_method, sent_name).read(_write(call))
+        _, _, demand = Messages(self._decider, b"tools/call", name.encode()).read(_write(call))
         return demand

@@ -1,12 +1,14 @@
 """A plain tool call, whose demand is remembered by its name."""
 
 import asyncio
+import gc
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from starlette.responses import Response
+from rich.traceback import Traceback
 
 from mcp_auth import MCPAuthMiddleware, Policy
 from mcp_auth.testing import DevIssuer
@@ -51,16 +53,41 @@ async def test_no_member_is_added_or_lost(guarded, more):
         assert json.loads((await server.admits(server.mint(), sent)).body) == sent
 
 
-async def test_the_apps_receive_does_not_show_the_body(guarded):
-    server, shown = guarded(policy=POLICY), []
-
+async def test_a_traceback_with_locals_does_not_show_the_body(guarded):
     async def app(scope, receive, send):
-        shown.append(repr(receive))
-        await Response()(scope, receive, send)
+        raise ZeroDivisionError
 
+    server = guarded(policy=POLICY)
     body = json.dumps(call("read", password="hunter2")).encode()
-    await Exchange(MCPAuthMiddleware(app, server.settings), bearer(server.mint()), body=body).task
-    assert "hunter2" not in shown[0]
+    with pytest.raises(ZeroDivisionError) as raised:
+        await Exchange(MCPAuthMiddleware(app, server.settings), bearer(server.mint()), body=body).task
+    _, *frames = Traceback.extract(raised.type, raised.value, raised.tb, show_locals=True).stacks[0].frames
+    shown = [value.render() for frame in frames for value in frame.locals.values()]
+    assert "<Grant>" in shown
+    assert "hunter2" not in str(shown)
+
+
+async def test_a_long_form_of_a_name_is_not_remembered(guarded):
+    server = guarded(policy=POLICY)
+    token = server.mint()
+    await server.admits(token, call("abc"))
+    tracemalloc.start()
+    for padding in range(100_000, 100_050):
+        await server.send(token, call("abc"), headers={"Mcp-Name": f"=?base64?YWJj{'=' * padding}?="})
+    server.runs.clear()
+    gc.collect()
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 2_000_000
+
+
+@pytest.mark.parametrize("name", ["é", "=?base64?cmVhZA==?=", "a\nb"], ids=ascii)
+async def test_a_name_that_its_header_must_encode(guarded, name):
+    server = guarded(policy=POLICY)
+    await server.admits(server.mint(), call(name))
+    await server.refuses(
+        400, "header_mismatch", server.mint(), call(name), headers={"Mcp-Name": name.encode()}
+    )
 
 
 def test_a_plain_call_fares_as_it_does_when_read_in_full():
