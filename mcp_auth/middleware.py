@@ -46,7 +46,7 @@ class MCPAuthMiddleware:
         self._max_body_bytes = settings.max_body_bytes
         self._metadata = Metadata(settings)
         self._origins = Origins(settings)
-        self._schemes = {BEARER} if settings.dpop == "off" else {BEARER, DPOP}
+        self._schemes = [BEARER] if settings.dpop == "off" else [BEARER, DPOP]
         self._tokens = Validator(settings)
         self._decider = Decider(settings)
         self._bodies = BodyReader(self._decider)

@@ -37,16 +37,23 @@ async def receive_body(headers: Mapping[bytes, bytes], receive: Receive, limit: 
     if len(length) > 3 and length.isdigit() and float(length) > limit:
         raise Refusal(Reason.BODY_TOO_LARGE, limit=limit, received=length)
 
-    chunks: list[bytes] = []
-    size = 0
-    while (message := await receive())["type"] == "http.request":
-        chunk: bytes = message.get("body", b"")
-        size += len(chunk)
+    message = await receive()
+    content: bytes = message.get("body", b"")
+    if content and len(content) <= limit and not message.get("more_body"):
+        return content
+    return await _receive_in_parts(message, receive, limit)
+
+
+async def _receive_in_parts(message: Message, receive: Receive, limit: int) -> bytes:
+    chunks, size = [], 0
+    while message["type"] == "http.request":
+        chunks.append(message.get("body", b""))
+        size += len(chunks[-1])
         if size > limit:
             raise Refusal(Reason.BODY_TOO_LARGE, limit=limit)
         if not message.get("more_body"):
-            return b"".join([*chunks, chunk]) if chunks else chunk
-        chunks.append(chunk)
+            return b"".join(chunks)
+        message = await receive()
     raise Refusal(Reason.MALFORMED_BODY, cause="the client left before it was sent")
 
 

@@ -8,8 +8,10 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Literal
 
 from ..errors import Refusal
+from ..metrics import counts
 from ..reasons import Reason
 from ..settings import Settings
+from .cache import TokenCache
 from .claims import Verified
 from .dpop import ProofChecker
 from .replay import MemoryReplayStore
@@ -32,7 +34,8 @@ class Validator:
             self.store = redis.RedisStore(settings.redis_url.get_secret_value(), settings, self.revocations)
         self.proofs = ProofChecker(settings, self.store or MemoryReplayStore())
         self._requires_dpop = settings.dpop == "required"
-        self._verifier = Verifier(settings)
+        self._cache = TokenCache()
+        self._verifier = Verifier(settings, self._cache)
 
     async def validate(self, token: bytes) -> Verified:
         """Raises a `Refusal` unless the token is valid and not revoked. Its binding is not checked."""
@@ -40,7 +43,15 @@ class Validator:
         if self.store is not None:
             await self.store.catch_up()
         now = time.time()
-        verified = self._verifier.cached(digest, now) or await self._verifier.verify(token, digest)
+        try:
+            verified = self._cache[digest]
+        except KeyError:
+            verified = None
+        if verified is not None and now < verified.until:
+            counts.cache_hits += 1
+        else:
+            counts.cache_misses += 1
+            verified = await self._verifier.verify(token, digest)
         self.revocations.check(verified, now)
         return verified
 

@@ -1,4 +1,4 @@
-"""From a token to what is known of it: by the cache, by its signature, or by asking its issuer."""
+"""From a token to what is known of it: by its signature or by asking its issuer. It fills the cache."""
 
 import asyncio
 import re
@@ -11,7 +11,6 @@ from ..errors import Refusal
 from ..issuer.http import IssuerError
 from ..issuer.keys import KeyCache
 from ..issuer.server import AuthorizationServer
-from ..metrics import counts
 from ..reasons import Reason
 from ..settings import Settings
 from ..tasks import SharedCalls
@@ -37,8 +36,8 @@ class _Issuer:
 
 
 class Verifier:
-    def __init__(self, settings: Settings) -> None:
-        self._cache = TokenCache()
+    def __init__(self, settings: Settings, cache: TokenCache) -> None:
+        self._cache = cache
         self._lookups: SharedCalls[Verified] = SharedCalls()
         self._introspection_life = settings.introspection_cache_seconds
         self._issuers = {
@@ -47,19 +46,8 @@ class Verifier:
         }
         self._opaque_issuer = _issuer_of_opaque_tokens(list(self._issuers.values()))
 
-    def cached(self, digest: bytes, now: float) -> Verified | None:
-        try:
-            verified = self._cache[digest]
-        except KeyError:
-            return None
-        if now >= verified.until:
-            return None
-        counts.cache_hits += 1
-        return verified
-
     async def verify(self, token: bytes, digest: bytes) -> Verified:
         """Raises a `Refusal` unless the token is valid. Its binding and revocation are not checked."""
-        counts.cache_misses += 1
         segments = token.split(b".", 3)
         header = peek(segments[0]) if len(segments) == 3 else None
         if header is None:
