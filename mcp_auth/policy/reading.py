@@ -60,9 +60,8 @@ class BodyReader:
                     call = _read_plain_call(content)
                     name = call.params.name
                     if sent_name is None or sent_name == name.encode():
-                        return Body(
-                            _write(call), call.id, self._demand_of(name), rest
-                        )  # with no duplicate key
+                        # Writing it out again drops any duplicate key.
+                        return Body(_write(call), call.id, self._demand_of(name), rest)
                 except (msgspec.ValidationError, Refusal):
                     pass  # the full reading takes it, or says why not
             return Body(*Messages(self._decider, sent_method, sent_name).read(content), rest)
