@@ -73,10 +73,9 @@ def _operation(call: Call) -> str:
     """From the body where the policy read it. Otherwise only the HTTP method is sure."""
     if not (call.body and call.body.demand.methods):
         return str(call.scope.get("method", "WEBSOCKET"))
-    named = [f"{operation.method} {operation.name}" for operation in call.body.demand.operations]
-    named += sorted(
-        set(call.body.demand.methods) - {operation.method for operation in call.body.demand.operations}
-    )
+    demand = call.body.demand
+    named = [f"{operation.method} {operation.name}" for operation in demand.operations]
+    named += sorted(set(demand.methods) - {operation.method for operation in demand.operations})
     # Only the verified token is hidden, and each name is cut apart, so a caller cannot hide what it ran.
     token = [call.token.decode()]
     return ", ".join(redact(name, token) for name in dict.fromkeys(named))
