@@ -33,8 +33,9 @@ def _check_plain(headers: Mapping[bytes, bytes]) -> None:
 async def receive_body(headers: Mapping[bytes, bytes], receive: Receive, limit: int) -> bytes:
     if b"content-encoding" in headers or headers.get(b"content-type") != b"application/json":
         _check_plain(headers)
-    length = headers.get(b"content-length", b"")  # under 1,000 bytes, the count below is soon enough
-    if len(length) > 3 and length.isdigit() and float(length) > limit:
+    length = headers.get(b"content-length", b"")
+    may_be_over = len(length) > 3 or limit < 1000  # which spares most requests the parsing
+    if may_be_over and length.isdigit() and float(length) > limit:
         raise Refusal(Reason.BODY_TOO_LARGE, limit=limit, received=length)
 
     message = await receive()

@@ -167,6 +167,22 @@ async def test_the_limit_is_enforced_before_the_rest_is_read(guarded):
     assert len(server.runs) == 1
 
 
+@pytest.mark.parametrize("limit", [len(READ), 998, 999, 1000])
+async def test_the_limit_holds_to_the_byte_whether_declared_or_not(guarded, limit):
+    server = guarded(policy=POLICY, max_body_bytes=limit)
+    headers = bearer(server.mint())
+    declared = Exchange(server.guard, headers | {"Content-Length": str(limit + 1)}, body=None)
+    undeclared = Exchange(server.guard, headers, body=READ.ljust(limit + 1))
+    assert ((await declared.next())["status"], (await undeclared.next())["status"]) == (413, 413)
+    assert server.runs == []
+
+
+async def test_a_client_that_leaves_before_its_body_runs_nothing(server):
+    exchange = Exchange(server.guard, bearer(server.mint()), body=None)
+    await exchange.incoming.put({"type": "http.disconnect"})
+    assert ((await exchange.next())["status"], server.runs) == (400, [])
+
+
 async def test_no_body_is_read_before_the_token_is_verified(server):
     assert (await Exchange(server.guard, bearer(server.mint(forged=True)), body=None).next())["status"] == 401
 
@@ -267,6 +283,7 @@ def test_whatever_reaches_the_app_is_allowed_under_every_reading():
     "headers",
     [
         *({"Content-Encoding": coding} for coding in ("deflate", "zstd")),
+        {"Content-Encoding": "gzip", "Content-Type": "application/json"},
         *({"Content-Type": f"{kind}; charset=utf-7"} for kind in ("application/a", "text/plain")),
     ],
     ids=str,

@@ -15,6 +15,8 @@ from mcp_auth.testing import DevIssuer
 from tests.harness import Exchange, Guarded, bearer, call, reason
 from tests.policy.test_bodies import PLAIN_CALLS, POLICY
 
+PADDING = " " * 20_000  # too much for a plain call
+
 
 async def test_each_caller_and_each_guard_is_judged_anew(guarded):
     policy = Policy(tools={"t": {"scopes": "w", "claims": {"sub": "alice"}}})
@@ -51,6 +53,23 @@ async def test_no_member_is_added_or_lost(guarded, more):
     message = call("read") | {"params": {"name": "read", **more}}
     for sent in (message, message | {"extension": 1}):
         assert json.loads((await server.admits(server.mint(), sent)).body) == sent
+
+
+async def test_a_check_that_is_set_later_sees_the_arguments(guarded):
+    async def check(principal, operation):
+        return operation.arguments.get("env") != "prod"
+
+    server = guarded(policy=Policy(tools={"deploy": []}))
+    await server.admits(server.mint(), call("deploy", env="prod"))
+    server.settings.policy.check = check
+    await server.refuses(403, "denied", server.mint(), call("deploy", env="prod"))
+
+
+async def test_only_a_short_name_in_a_small_body_is_remembered(guarded):
+    server = guarded(policy=POLICY)
+    for message in (call("x" * 129), call("large", text=PADDING), call("x" * 128)):
+        await server.admits(server.mint(), message)
+    assert server.guard._bodies._demand_of.cache_info().currsize == 1
 
 
 async def test_a_traceback_with_locals_does_not_show_the_body(guarded):
@@ -108,7 +127,7 @@ def test_a_plain_call_fares_as_it_does_when_read_in_full():
         @given(PLAIN_CALLS, methods, names)
         def holds(body, method, name):
             headers = {key: value for key, value in [("Mcp-Method", method), ("Mcp-Name", name)] if value}
-            assert fate(body, headers) == fate(body + " " * 20_000, headers)  # too large to be plain
+            assert fate(body, headers) == fate(body + PADDING, headers)
 
         holds()
     assert statuses == {200, 400, 403}
